@@ -39,6 +39,7 @@ struct member {
 
     /* The rest is for transactions. */
     bool claimed, admitted, pending, stepped, promised;
+    bool warded; /* this transaction gave it a warden */
     enum process_state before;
     struct promise aim;     /* where it is to be raised to; for a suspend, if that fails */
     struct promise earlier; /* what it was owed before it was claimed */

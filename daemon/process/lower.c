@@ -142,13 +142,41 @@ static void commit(struct transaction *transaction)
     raise_roll_back(transaction, &error);
 }
 
+/* The warden of a process that has exited is gone too, and is not missed. */
+static bool has_lost_its_warden(struct member *member)
+{
+    return member->warded && !member->obstacle.reason &&
+           !tracer_find_warden(member->target->entry.pid) &&
+           identity_check(&member->target->identity, &member->obstacle);
+}
+
+static void appoint_warden(struct transaction *transaction, struct member *member);
+
+/* By now a new warden ends the danger sooner than a rollback would. */
+static void on_checkpointed(struct transaction *transaction)
+{
+    if (turns_back(transaction))
+        return;
+    struct member *member;
+    TAILQ_FOREACH(member, &transaction->group.members, link)
+        if (has_lost_its_warden(member))
+            appoint_warden(transaction, member);
+    if (transaction->pending == 0)
+        commit(transaction);
+}
+
 static void checkpoint_all(struct transaction *transaction)
 {
     if (!transaction_should_stop(transaction))
         guard_checkpoints(transaction, true);
+    struct member *member;
+    TAILQ_FOREACH(member, &transaction->group.members, link)
+        if (member->chosen && has_lost_its_warden(member))
+            error_set(&member->obstacle, REASON_HELPER_CRASHED,
+                      "process %d could not be protected: its warden has ended; try again",
+                      member->target->entry.pid);
     if (turns_back(transaction))
         return;
-    struct member *member;
     TAILQ_FOREACH(member, &transaction->group.members, link) {
         struct ledger_entry *entry = &member->target->entry;
         struct proc_info info;
@@ -163,7 +191,7 @@ static void checkpoint_all(struct transaction *transaction)
     }
     transaction_note_gpus(transaction);
     promise_return(transaction);
-    transaction_step(transaction, STEP_CHECKPOINT, commit);
+    transaction_step(transaction, STEP_CHECKPOINT, on_checkpointed);
 }
 
 static void on_protected(struct transaction *transaction)
@@ -181,6 +209,7 @@ static void on_appointed(void *context, const struct error *error)
 {
     struct member *member = context;
     struct transaction *transaction = member->target->owner;
+    member->warded = !error;
     /* A passing failure is no reason to risk the process. A lasting one would bar every suspend. */
     bool lasting = error && (error->reason == REASON_NOT_PERMITTED ||
                              error->reason == REASON_NOT_CUDA_PROCESS);
@@ -199,6 +228,12 @@ static void on_appointed(void *context, const struct error *error)
         transaction_sleep(transaction, 0, on_protected);
 }
 
+static void appoint_warden(struct transaction *transaction, struct member *member)
+{
+    transaction->pending++;
+    warden_appoint(member->target, on_appointed, member);
+}
+
 static void on_locked(struct transaction *transaction)
 {
     if (turns_back(transaction))
@@ -207,10 +242,8 @@ static void on_locked(struct transaction *transaction)
     TAILQ_FOREACH(member, &transaction->group.members, link) {
         const struct ledger_entry *entry = &member->target->entry;
         if (transaction->operation->goal == STATE_CHECKPOINTED &&
-            (entry->state == STATE_LOCKED || !tracer_find_warden(entry->pid))) {
-            transaction->pending++;
-            warden_appoint(member->target, on_appointed, member);
-        }
+            (entry->state == STATE_LOCKED || !tracer_find_warden(entry->pid)))
+            appoint_warden(transaction, member);
     }
     if (transaction->pending == 0)
         on_protected(transaction);

@@ -286,6 +286,36 @@ def test_a_warden_that_dies_at_its_start_turns_the_suspend_back(node):
     assert node.sim.steps() == ["lock", "unlock"]
 
 
+def test_a_warden_that_dies_before_the_checkpoint_turns_the_suspend_back(node):
+    target = node.target()
+    with node.sim.pause("thread", when="before") as pause:
+        job = node.begin("suspend", target)
+        pause.wait()
+        node.sim.set("call.nvmlDeviceGetComputeMode", "hang")
+    warden = until(lambda: tracer_of(target))
+    until(lambda: not Path(f"/proc/{warden}/fd/3").exists())  # it has answered the daemon
+    os.kill(warden, signal.SIGKILL)
+    until(lambda: not tracer_of(target))
+    node.sim.clear("call.nvmlDeviceGetComputeMode")
+    error = node.error(job)
+    assert (error.reason, states(error)) == ("helper_crashed", ["running"])
+    assert "its warden has ended" in error.message
+    assert node.sim.steps() == ["lock", "unlock"]
+
+
+def test_a_warden_that_dies_during_the_checkpoint_is_replaced_before_the_reply(node):
+    target = node.target()
+    with node.sim.pause("checkpoint", when="after") as pause:
+        job = node.begin("suspend", target)
+        pause.wait()
+        os.kill(tracer_of(target), signal.SIGKILL)
+        until(lambda: not tracer_of(target))
+    assert node.result(job)["processes"][0]["protected"]
+    hold(target)
+    node.do("resume", target)
+    node.assert_intact(target)
+
+
 def test_a_warden_that_comes_late_does_not_oust_the_one_at_work(node):
     target = node.target()
     with node.sim.pause("thread", when="before") as pause:
