@@ -88,13 +88,10 @@ bool report_done(struct result *result)
     struct run *run = result->run;
     if (reason_is_lack_of_room(run->error.reason)) {
         cut_short(result, &run->error);
-        run->lack_of_room = run->error;
         run->error = (struct error){0};
     }
     result->finished = run_ok(run);
-    bool measured = result->finished && result->verdict != VERDICT_WAIVED;
-    run->measured_a_part |= measured;
-    return measured;
+    return result->finished && result->verdict != VERDICT_WAIVED;
 }
 
 void report_metric(struct result *result, const char *name, double value)
@@ -276,8 +273,6 @@ json_object *report_finish(struct run *run)
 {
     if (!run->results)
         report_result(run);
-    if (run_ok(run) && !run->measured_a_part)
-        run->error = run->lack_of_room;
     size_t count = 0;
     for (struct result *result = run->results; result; result = result->earlier, count++)
         if (!run_ok(run) && !result->finished)

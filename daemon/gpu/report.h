@@ -15,8 +15,7 @@ struct result *report_result(struct run *run);
 struct result *report_result_for(struct run *run, const struct device *first,
                                  const struct device *second);
 /* A failure of the run reaches every result but those that were declared done before it. A lack
- * of room waives only this result and the run goes on; it is the run's error only if no part gets
- * measured. Returns whether this one was. */
+ * of room waives only this result and the run goes on. Returns whether this one was measured. */
 bool report_done(struct result *result);
 
 /* A value that is not finite is left out. */

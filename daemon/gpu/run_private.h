@@ -35,8 +35,6 @@ struct run {
 
     struct result *results; /* the latest first */
     struct result *main_result;
-    struct error lack_of_room; /* the last that report_done() set aside */
-    bool measured_a_part;
 };
 
 /* Starts a run on the first of the devices. Check run_ok() afterwards. */

@@ -103,7 +103,9 @@ def test_a_gpu_without_room_does_not_cost_the_others_their_figures(start_daemon,
     params = {"buffer_mib": 1, "device_buffer_mib": 200}
     sim.set("memory_mib", 256)
     asked = {"scenario": "bandwidth", "gpus": [0, 2], "params": params}
-    assert daemon.refusal("scenario.run", asked).reason == "no_gpu_room"
+    error = daemon.refusal("scenario.run", asked)
+    assert error.reason == "no_gpu_room" and "verdict" not in error.data
+    assert [result["verdict"] for result in error.data["results"]] == ["waived", "waived"]
 
 
 @pytest.mark.parametrize(("down", "limit"), [(0, 450), (6, 300), (18, 63)])
