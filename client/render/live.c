@@ -28,13 +28,20 @@ static char *lane_label(json_object *event)
     return json_length(json_get(event, "gpus")) ? must_format("GPU %s", gpus) : must_strdup("");
 }
 
+/* A step's message names its process. */
+static const char *shown_label(const char *label, json_object *event)
+{
+    return json_get(event, "pid") ? "" : label;
+}
+
 static void note_progress(struct live *live, const char *label, json_object *event)
 {
     struct terminal *err = terminal_stderr();
     json_object *earlier = json_get(live->lanes, label);
     const char *message = json_get_string(event, "message", "");
+    const char *prefix = shown_label(label, event);
     if (!err->interactive && !json_string_is(earlier, "message", message))
-        terminal_line(err, STYLE_PLAIN, "%s%s%s", label, *label ? ": " : "", message);
+        terminal_line(err, STYLE_PLAIN, "%s%s%s", prefix, *prefix ? ": " : "", message);
     if (!earlier && json_object_object_length(live->lanes) >= MOST_LANES)
         return;
     json_merge(earlier ? earlier : json_set(live->lanes, label, json_new_object()), event);
@@ -112,8 +119,10 @@ static void draw_frame(struct terminal *frame, const struct live *live, double e
     for (struct lh_entry *lane = json_object_get_object(live->lanes)->head; lane; lane = lane->next)
         if (*(const char *)lh_entry_k(lane))
             label_width = MAX(label_width, strlen(lh_entry_k(lane)) + 2);
-    json_object_object_foreach(live->lanes, label, lane)
+    json_object_object_foreach(live->lanes, key, lane) {
+        const char *label = shown_label(key, lane);
         draw_lane(frame, label, *label ? label_width : 0, lane);
+    }
     terminal_line(frame, STYLE_DIM, "job %" PRId64 " %s, %.1f s", live->job,
                   live->started ? "running" : "queued", elapsed_ms / 1e3);
 }

@@ -32,6 +32,11 @@ def test_suspend_ps_and_resume(daemon, target):
     assert target.verify()
 
 
+def test_progress_names_each_process_once(daemon, target):
+    steps = daemon.ctl("lock", target.pid).stderr.splitlines()
+    assert steps == [f"locking process {target.pid}", f"locked process {target.pid}"]
+
+
 def test_an_upper_bound_is_not_given_as_the_amount_moved(daemon, sim, target):
     sim.set("call.nvmlDeviceGetComputeRunningProcesses", 3)
     for verb in ("suspend", "resume"):
