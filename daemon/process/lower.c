@@ -211,9 +211,7 @@ static void on_appointed(void *context, const struct error *error)
     struct transaction *transaction = member->target->owner;
     member->warded = !error;
     /* A passing failure is no reason to risk the process. A lasting one would bar every suspend. */
-    bool lasting = error && (error->reason == REASON_NOT_PERMITTED ||
-                             error->reason == REASON_NOT_CUDA_PROCESS);
-    if (error && !lasting && member->target->entry.state == STATE_LOCKED) {
+    if (error && !warden_failure_lasts(error) && member->target->entry.state == STATE_LOCKED) {
         if (identity_check(&member->target->identity, &member->obstacle) &&
             proc_check_unhindered(member->target->entry.pid, &member->obstacle))
             error_set(&member->obstacle, error->reason,

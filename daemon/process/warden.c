@@ -9,7 +9,8 @@
 
 enum {
     PATIENCE_MS = 5000,
-    RETRY_MS = 60000,
+    PASSING_RETRY_MS = 1000,
+    LASTING_RETRY_MS = 60000,
     YAMA_NO_ATTACH = 3
 };
 
@@ -30,11 +31,19 @@ static void end(struct appointment *appointment)
     free(appointment);
 }
 
+bool warden_failure_lasts(const struct error *error)
+{
+    return error->reason == REASON_NOT_PERMITTED || error->reason == REASON_NOT_CUDA_PROCESS;
+}
+
 static void on_answer(void *context, UNUSED json_object *answer, const struct error *error)
 {
     struct appointment *appointment = context;
     struct target *target = appointment->target;
-    target->appoint_at_ms = error ? clock_monotonic_ms() + RETRY_MS : 0;
+    target->appoint_at_ms = 0;
+    if (error)
+        target->appoint_at_ms = clock_monotonic_ms() +
+                                (warden_failure_lasts(error) ? LASTING_RETRY_MS : PASSING_RETRY_MS);
     if (appointment->done)
         appointment->done(appointment->context, error);
     else if (error && !target->appointment_failed && target_is_alive(target))
@@ -55,12 +64,19 @@ static void on_patience_spent(void *context)
 void warden_appoint(struct target *target, void (*done)(void *context, const struct error *error),
                     void *context)
 {
+    /* One under way is the daemon's own, since only one operation has a process. Two wardens that
+     * attach at once can each keep the other out. */
+    if (target->appointment && target->entry.state == STATE_CHECKPOINTED) {
+        target->appointment->done = done;
+        target->appointment->context = context;
+        return;
+    }
     struct appointment *appointment = must_calloc(1, sizeof *appointment);
     *appointment = (struct appointment){.target = target_retain(target),
                                         .agent = {.role = "warden"},
                                         .done = done,
                                         .context = context};
-    if (target->appointment) /* the daemon's own, since only one operation has a process */
+    if (target->appointment)
         end(target->appointment);
     target->appointment = appointment;
 
@@ -84,8 +100,9 @@ void warden_dismiss(const struct target *target)
 
 void warden_keep_up(struct target *target)
 {
+    /* Also during an operation, which can wait long for room or for another member. */
     struct error why;
-    if (target->recorded && target->entry.state == STATE_CHECKPOINTED && !target_is_busy(target) &&
+    if (target->recorded && target->entry.state == STATE_CHECKPOINTED && !target->flight &&
         !target->appointment && clock_monotonic_ms() >= target->appoint_at_ms &&
         !tracer_find_warden(target->entry.pid) && proc_check_unhindered(target->entry.pid, &why))
         warden_appoint(target, NULL, NULL);

@@ -14,9 +14,11 @@
  * one may be about to leave. `done` may be NULL. */
 void warden_appoint(struct target *target, void (*done)(void *context, const struct error *error),
                     void *context);
+/* Whether another try is likely to fail in the same way. */
+bool warden_failure_lasts(const struct error *error);
 /* For a process that runs again. Does nothing if it has no warden. */
 void warden_dismiss(const struct target *target);
-/* Appoints one if the process is checkpointed and has none. */
+/* Appoints one if the process is checkpointed, has none, and is in no step. */
 void warden_keep_up(struct target *target);
 
 /* Fails if the kernel's settings are known to keep a warden out. */

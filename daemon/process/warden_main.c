@@ -95,5 +95,8 @@ int warden_main(void)
     pid_t pid = fork();
     if (pid == 0)
         serve(question);
-    return pid > 0 && waitpid(pid, NULL, 0) == pid ? EXIT_SUCCESS : EXIT_FAILURE;
+    int status = 0;
+    if (pid < 0 || waitpid(pid, &status, 0) != pid)
+        return EXIT_FAILURE;
+    return WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status);
 }

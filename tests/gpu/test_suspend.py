@@ -158,6 +158,22 @@ def test_a_full_gpu_keeps_the_target_waiting_and_whole(node):
     node.assert_intact(target)
 
 
+def test_a_resume_that_waits_for_room_keeps_its_target_protected(node):
+    target = node.target(1024)
+    node.do("suspend", target)
+    filler = node.filler(leave_mib=256)
+    job = node.begin("resume", target, wait_ms=60000)
+    node.await_progress(job, "waiting")
+    warden = tracer_of(target)
+    os.kill(warden, signal.SIGKILL)
+    until(lambda: tracer_of(target) not in (0, warden))
+    with pytest.raises(TimeoutError):
+        target.synchronize(timeout=0.2)
+    filler.close()
+    assert states(node.result(job)) == ["running"]
+    node.assert_intact(target)
+
+
 def test_a_process_on_a_gpu_with_nothing_to_spare_comes_back(node):
     target = node.target(64)
     node.filler(leave_mib=8)

@@ -316,6 +316,51 @@ def test_a_warden_that_dies_during_the_checkpoint_is_replaced_before_the_reply(n
     node.assert_intact(target)
 
 
+def assert_warden_is_replaced(target):
+    warden = tracer_of(target)
+    os.kill(warden, signal.SIGKILL)
+    until(lambda: tracer_of(target) not in (0, warden))
+    hold(target)
+
+
+def test_a_warden_is_replaced_while_a_resume_waits_for_room(node):
+    target = node.target(200)
+    node.do("suspend", target)
+    filler = node.filler(leave_mib=8)
+    job = node.begin("resume", target, wait_ms=120000)
+    node.await_progress(job, "waiting")
+    assert_warden_is_replaced(target)
+    filler.close()
+    assert states(node.result(job)) == ["running"]
+    node.assert_intact(target)
+
+
+def test_a_warden_is_replaced_while_another_member_is_checkpointed(node):
+    quick, slow = node.target(), node.target()
+    with node.sim.pause("checkpoint", slow.pid):
+        job = node.begin("suspend", quick, slow, assume_unshared=True)
+        node.await_progress(job, f"checkpointed process {quick.pid}")
+        assert_warden_is_replaced(quick)
+    assert node.result(job)["warnings"] == []
+    node.do("resume", quick, slow)
+    node.assert_intact(quick)
+
+
+def test_a_replacement_that_dies_too_is_soon_replaced(node):
+    target = node.target()
+    with node.sim.pause("checkpoint", when="after") as checkpoint:
+        job = node.begin("suspend", target)
+        checkpoint.wait()
+        os.kill(tracer_of(target), signal.SIGKILL)
+        until(lambda: not tracer_of(target))
+        with node.sim.pause("thread", when="before") as start:
+            checkpoint.release()
+            os.kill(os.getsid(start.wait().actor), signal.SIGKILL)
+    (warning,) = node.result(job)["warnings"]
+    assert "is not protected" in warning and "status 137" in warning
+    until(lambda: tracer_of(target))
+
+
 def test_a_warden_that_comes_late_does_not_oust_the_one_at_work(node):
     target = node.target()
     with node.sim.pause("thread", when="before") as pause:
