@@ -2,6 +2,7 @@
 
 Run it as: python3 tests/bench/bench_report.py [--nodes 1000 10000] [--repeat 3]
 Linux starts a child's peak memory at its parent's, so no figure reads below this script's own.
+It exits 1 if 1,000 nodes take over 2 s or 200 MiB, or if more nodes take more than their share.
 """
 
 import argparse
@@ -21,6 +22,8 @@ BUILD = Path(os.environ.get("GPUDEMO_BUILD", Path(__file__).parents[2] / "build"
 GPUS = 8
 CLUSH_FANOUT = 64
 SLOW_EVERY = 100
+SECONDS_PER_1000_NODES = 2
+MIB_PER_1000_NODES = 200
 
 
 def write_inputs(folder, count):
@@ -68,6 +71,7 @@ def bench(folder, count, repeat):
     # In another process, to keep this one small.
     subprocess.run([sys.executable, __file__, "--write", folder, f"--nodes={count}"], check=True)
     output = folder / "output"
+    met, thousands = True, max(count / 1000, 1)
     slow = len(range(0, count, SLOW_EVERY))
     summary = f"{count - slow} passed, {slow} with an outlier. {count * GPUS} GPUs seen."
     for name, source, options in [
@@ -80,12 +84,16 @@ def bench(folder, count, repeat):
     ]:
         runs = [measure([*options, folder / source], output) for _ in range(repeat)]
         assert "--json" in options or summary in output.read_text(), "the report is wrong"
-        show(count, name, size_mb(folder / source), map(statistics.median, zip(*runs, strict=True)))
+        seconds, cpu_seconds, peak_mib = map(statistics.median, zip(*runs, strict=True))
+        show(count, name, size_mb(folder / source), (seconds, cpu_seconds, peak_mib))
+        met &= seconds < SECONDS_PER_1000_NODES * thousands
+        met &= peak_mib < MIB_PER_1000_NODES * thousands
     start, cpu_start = time.perf_counter(), time.process_time()
     for path in (folder / "files").iterdir():
         json.loads(path.read_bytes())
     spent = time.perf_counter() - start, time.process_time() - cpu_start
     show(count, "Python json.loads alone", size_mb(folder / "files"), spent)
+    return met
 
 
 def main():
@@ -96,12 +104,15 @@ def main():
     arguments = parser.parse_args()
     if arguments.write:
         write_inputs(arguments.write, arguments.nodes[0])
-        return
+        return 0
+    met = True
     print(f"{'nodes':>6}  {'input':<26}{'MB':>7}{'seconds':>10}{'CPU s':>10}{'peak MiB':>10}")
     for count in arguments.nodes:
         with tempfile.TemporaryDirectory() as folder:
-            bench(Path(folder), count, arguments.repeat)
+            met &= bench(Path(folder), count, arguments.repeat)
+    print("marks:", "met" if met else "MISSED")
+    return 0 if met else 1
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

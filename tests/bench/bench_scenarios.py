@@ -27,14 +27,19 @@ class Bench:
     def ctl(self, command):
         return subprocess.run([*self.client, *command.split()], capture_output=True, text=True)
 
-    def run(self, command):
-        """The result's metrics, with the whole command's time as "seconds"."""
+    def result(self, command):
+        """The result, and the whole command's time."""
         start = time.perf_counter()
         process = self.ctl(f"run {command}")
         seconds = time.perf_counter() - start
         if process.returncode != 0:
             sys.exit(f"run {command} exited {process.returncode}: {process.stdout[:2000]}")
-        return {**json.loads(process.stdout)["results"][0]["metrics"], "seconds": seconds}
+        return json.loads(process.stdout)["results"][0], seconds
+
+    def run(self, command):
+        """The result's metrics, with the whole command's time as "seconds"."""
+        result, seconds = self.result(command)
+        return {**result["metrics"], "seconds": seconds}
 
     def series(self, command):
         print(f"\nrun {command}")
@@ -83,13 +88,14 @@ def advisor(bench):
         bench.show_metrics([advice], *advice)
         if "advised_p99_ms" not in advice:
             bench.missed = True
-        elif advice["advised_sm_critical"]:
-            split = f"--split {advice['advised_sm_long']},{advice['advised_sm_critical']}"
-            again = bench.run(f"greenctx {load} {split} --repeat 10")
-            bench.show("again, green_ms", [again["green_ms"]], at_most=target_ms)
-        else:
-            again = bench.run(f"greenctx {load} --repeat 10")
-            bench.show("again, priority_ms", [again["priority_ms"]], at_most=target_ms)
+            continue
+        split = f"{advice['advised_sm_long']},{advice['advised_sm_critical']}"
+        green = advice["advised_sm_critical"] > 0
+        again, _ = bench.result(f"greenctx {load} --sweep" + (f" --split {split}" if green else ""))
+        (sweep,) = (table["rows"] for table in again["tables"] if table["name"] == "sweep")
+        way = f"split {split}" if green else "priority stream"
+        (row,) = (row for row in sweep if row["way"] == way)
+        bench.show("again, p99_ms", [row["p99_ms"]], at_most=target_ms)
 
 
 def checkpoint(bench):
