@@ -98,7 +98,7 @@ static void print_table(struct terminal *out, const struct column *columns, json
         json_append(rows, row_for(process));
     if (json_length(rows))
         table_print(out, 0, columns, rows);
-    else
+    else if (!json_has(result, "job")) /* a change ends with its totals or its error */
         terminal_line(out, STYLE_PLAIN, "No GPU processes.");
 
     /* If only one is at fault, the error that follows says the same. */
@@ -203,7 +203,7 @@ static void print_totals(struct terminal *out, json_object *result)
     else
         terminal_print(out, STYLE_PLAIN, "Done in %s", elapsed.text);
     if (changed && json_get(result, "rate_gb_s"))
-        terminal_print(out, STYLE_PLAIN, ", %s",
+        terminal_print(out, STYLE_PLAIN, ", copying at %s",
                        figure_format(json_get_number(result, "rate_gb_s", 0), "gb_s", -1).text);
     terminal_line(out, STYLE_DIM, " (job %" PRId64 ")", json_get_integer(result, "job", 0));
 }

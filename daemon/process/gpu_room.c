@@ -178,8 +178,8 @@ static bool check_mode(const struct gpu *gpu, unsigned arriving, const struct oc
     name_holders(gpu, occupancy, holders, sizeof holders);
     if (!prohibited && present > 0)
         return error_set(error, REASON_GPU_EXCLUSIVE,
-                         "GPU %d is in exclusive-process mode and taken by %s; try again when it "
-                         "is free, or pass --wait",
+                         "GPU %d is in exclusive-process mode and taken by %s; --wait queues "
+                         "until it is free",
                          gpu->index, holders);
     return error_set(error, REASON_GPU_EXCLUSIVE,
                      "the compute mode of GPU %d does not admit %u more; set it to the default "
@@ -226,12 +226,12 @@ static bool check_slot(const struct gpu_demand *demand, size_t slot, bool may_ev
     bool bounded = need->bytes > need->known_bytes;
     return error_set(error, REASON_NO_GPU_ROOM,
                      "GPU %d is %s short: the restore needs %s%s and a margin of %s, and %s can be "
-                     "had. It is held by %s. Free that memory, or pass --wait%s",
+                     "had. It is held by %s. Free that memory; --wait queues until then%s",
                      gpu->index, format_bytes(room->missing_bytes).text, bounded ? "up to " : "",
                      format_bytes(need->bytes).text, format_bytes(need->margin_bytes).text,
                      format_bytes(free_bytes - MIN(free_bytes, occupancy.reserved_bytes)).text,
                      holders,
-                     need->known_bytes == 0 ? "; if it was on another GPU, say so with --gpu" : "");
+                     need->known_bytes == 0 ? ". If it was on another GPU, say so with --gpu" : "");
 }
 
 bool gpu_room_check(const struct gpu_demand *demand, bool may_evict, struct gpu_room *room,

@@ -25,10 +25,11 @@ def test_suspend_ps_and_resume(daemon, target):
     assert re.search(r"can be suspended +yes", daemon.ctl("inspect", target.pid).stdout)
     suspended = daemon.ctl("suspend", target.pid).stdout
     assert re.search(rf"{target.pid} +checkpointed +running", suspended)
-    assert re.search(r"Moved [\d.]+ MiB in .* GB/s", suspended)
+    assert re.search(r"Moved [\d.]+ MiB in .*, copying at [\d.]+ GB/s", suspended)
     assert re.search(rf"{target.pid} .* checkpointed .* ago by ", daemon.ctl("ps").stdout)
     assert "Nothing to change" in daemon.ctl("suspend", target.pid).stdout
     assert re.search(rf"{target.pid} +running", daemon.ctl("resume", "--all").stdout)
+    assert re.fullmatch(r"Nothing to change \(job \d+\)\n", daemon.ctl("resume", "--all").stdout)
     assert target.verify()
 
 
