@@ -1,6 +1,8 @@
 """The preload library on the real driver."""
 
 import os
+import subprocess
+import sys
 
 import pytest
 
@@ -28,6 +30,32 @@ def test_queries_wait_out_a_suspension(real_daemon):
         target.do("verify")
         assert target.do("failed_queries")[0] == b""
         assert record(target.pid).tracked
+
+
+LOOKS_UP_A_VARIABLE = """
+import sys
+from ctypes import CDLL, byref, c_size_t, c_void_p
+cuda, context, code, address = CDLL("libcuda.so.1"), c_void_p(), c_void_p(), c_void_p()
+ptx = b".version 7.0\\n.target sm_75\\n.address_size 64\\n.visible .global .u32 plain = 7;\\n"
+assert cuda.cuInit(0) == cuda.cuDevicePrimaryCtxRetain(byref(context), 0) == 0
+assert cuda.cuCtxSetCurrent(context) == 0
+if sys.argv[1] == "cuModuleGetGlobal_v2":
+    assert cuda.cuModuleLoadData(byref(code), ptx) == 0
+else:
+    assert cuda.cuLibraryLoadData(byref(code), ptx, None, None, 0, None, None, 0) == 0
+assert cuda[sys.argv[1]](byref(address), byref(c_size_t()), code, b"plain") == 0
+print("found", flush=True)
+sys.stdin.read()
+"""
+
+
+@pytest.mark.parametrize("lookup", ["cuModuleGetGlobal_v2", "cuLibraryGetGlobal"])
+def test_an_ordinary_variable_leaves_a_process_known_to_be_clean(real_daemon, lookup):
+    command = [*EXEC, sys.executable, "-c", LOOKS_UP_A_VARIABLE, lookup]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as target:
+        assert target.stdout.readline() == b"found\n"
+        (process,) = real_daemon.ctl_json("inspect", target.pid)["processes"]
+    assert (process["sharing"], process["suspendable"]) == ("none", True)
 
 
 @pytest.mark.parametrize(
