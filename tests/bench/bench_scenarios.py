@@ -15,6 +15,9 @@ import time
 from pathlib import Path
 from statistics import median
 
+sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+from support.scenarios import rows
+
 BUILD = Path(os.environ.get("GPUDEMO_BUILD", Path(__file__).resolve().parents[2] / "build"))
 
 
@@ -92,9 +95,8 @@ def advisor(bench):
         split = f"{advice['advised_sm_long']},{advice['advised_sm_critical']}"
         green = advice["advised_sm_critical"] > 0
         again, _ = bench.result(f"greenctx {load} --sweep" + (f" --split {split}" if green else ""))
-        (sweep,) = (table["rows"] for table in again["tables"] if table["name"] == "sweep")
         way = f"split {split}" if green else "priority stream"
-        (row,) = (row for row in sweep if row["way"] == way)
+        (row,) = (row for row in rows(again, "sweep") if row["way"] == way)
         bench.show("again, p99_ms", [row["p99_ms"]], at_most=target_ms)
 
 

@@ -11,7 +11,17 @@ from pathlib import Path
 
 import pytest
 
-from support.node import MIB, Node, needs_root, other_tool, states, stop, thread_states, tracer_of
+from support.node import (
+    MIB,
+    Node,
+    kill_warden,
+    needs_root,
+    other_tool,
+    states,
+    stop,
+    thread_states,
+    tracer_of,
+)
 from support.wait import until
 
 pytestmark = pytest.mark.gpu
@@ -125,8 +135,7 @@ def test_a_warden_can_be_replaced_passes_on_a_stop_and_leaves_by_itself(node):
     target = node.target()
     node.do("suspend", target)
     node.daemon.stop()
-    os.kill(tracer_of(target), signal.SIGKILL)
-    until(lambda: not tracer_of(target))
+    kill_warden(target)
     node.daemon.start()
     until(lambda: node.row(target)["protected"])
     with pytest.raises(TimeoutError):
@@ -164,9 +173,8 @@ def test_a_resume_that_waits_for_room_keeps_its_target_protected(node):
     filler = node.filler(leave_mib=256)
     job = node.begin("resume", target, wait_ms=60000)
     node.await_progress(job, "waiting")
-    warden = tracer_of(target)
-    os.kill(warden, signal.SIGKILL)
-    until(lambda: tracer_of(target) not in (0, warden))
+    kill_warden(target)
+    until(lambda: tracer_of(target))
     with pytest.raises(TimeoutError):
         target.synchronize(timeout=0.2)
     filler.close()

@@ -59,6 +59,14 @@ def tracer_of(process):
     return int(_status(Path(f"/proc/{process.pid}"))["TracerPid"])
 
 
+def kill_warden(process):
+    """Returns once it has let go of the process."""
+    warden = tracer_of(process)
+    assert warden, "it has no warden"  # PID 0 would be the tests' own process group
+    os.kill(warden, signal.SIGKILL)
+    until(lambda: tracer_of(process) != warden)
+
+
 def other_tool(node, target, *steps):
     """Makes the driver's calls behind the daemon's back."""
     script = (

@@ -12,7 +12,16 @@ from pathlib import Path
 
 import pytest
 
-from support.node import needs_root, other_tool, states, stop, thread_states, tracer_of, unshare
+from support.node import (
+    kill_warden,
+    needs_root,
+    other_tool,
+    states,
+    stop,
+    thread_states,
+    tracer_of,
+    unshare,
+)
 from support.wait import until
 
 DRIVER_THREAD = "cuda00001400006"
@@ -181,8 +190,7 @@ def test_a_process_that_lacks_a_warden_gets_one(node):
     orphan, adopted = node.target(), node.target()
     node.do("suspend", orphan)
     node.daemon.stop()
-    os.kill(tracer_of(orphan), signal.SIGKILL)
-    until(lambda: not tracer_of(orphan))
+    kill_warden(orphan)
     node.daemon.start()
     until(lambda: node.row(orphan)["protected"])
     other_tool(node, adopted, "lock", "checkpoint")
@@ -294,8 +302,7 @@ def test_a_warden_that_dies_before_the_checkpoint_turns_the_suspend_back(node):
         node.sim.set("call.nvmlDeviceGetComputeMode", "hang")
     warden = until(lambda: tracer_of(target))
     until(lambda: not Path(f"/proc/{warden}/fd/3").exists())  # it has answered the daemon
-    os.kill(warden, signal.SIGKILL)
-    until(lambda: not tracer_of(target))
+    kill_warden(target)
     node.sim.clear("call.nvmlDeviceGetComputeMode")
     error = node.error(job)
     assert (error.reason, states(error)) == ("helper_crashed", ["running"])
@@ -308,8 +315,7 @@ def test_a_warden_that_dies_during_the_checkpoint_is_replaced_before_the_reply(n
     with node.sim.pause("checkpoint", when="after") as pause:
         job = node.begin("suspend", target)
         pause.wait()
-        os.kill(tracer_of(target), signal.SIGKILL)
-        until(lambda: not tracer_of(target))
+        kill_warden(target)
     assert node.result(job)["processes"][0]["protected"]
     hold(target)
     node.do("resume", target)
@@ -317,9 +323,8 @@ def test_a_warden_that_dies_during_the_checkpoint_is_replaced_before_the_reply(n
 
 
 def assert_warden_is_replaced(target):
-    warden = tracer_of(target)
-    os.kill(warden, signal.SIGKILL)
-    until(lambda: tracer_of(target) not in (0, warden))
+    kill_warden(target)
+    until(lambda: tracer_of(target))
     hold(target)
 
 
@@ -351,8 +356,7 @@ def test_a_replacement_that_dies_too_is_soon_replaced(node):
     with node.sim.pause("checkpoint", when="after") as checkpoint:
         job = node.begin("suspend", target)
         checkpoint.wait()
-        os.kill(tracer_of(target), signal.SIGKILL)
-        until(lambda: not tracer_of(target))
+        kill_warden(target)
         with node.sim.pause("thread", when="before") as start:
             checkpoint.release()
             os.kill(os.getsid(start.wait().actor), signal.SIGKILL)
