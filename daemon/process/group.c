@@ -175,7 +175,8 @@ void group_log(const struct group *group, const char *operation, int64_t job,
 enum process_state member_state(const struct member *member)
 {
     const struct target *target = member->target;
-    if (!target_is_alive(target))
+    /* A killed process counts as gone before the kernel has finished with it. */
+    if (!target_is_alive(target) || reason_means_gone(member->obstacle.reason))
         return STATE_UNKNOWN;
     if (flight_is_overdue(target->flight) && target->entry.state != STATE_FAILED)
         return STATE_UNKNOWN;

@@ -1,10 +1,12 @@
 """A suspend that fails, is cancelled or times out puts every member back."""
 
+import ctypes
+import os
 import signal
 
 import pytest
 
-from support.node import STRANDED, states, stop
+from support.node import STRANDED, states, stop, thread_states
 from support.wait import until
 
 
@@ -40,6 +42,21 @@ def test_a_member_that_dies(node, step):
         job = node.begin("suspend", doomed, other)
         pause.wait()
         doomed.close()
+    error = node.error(job)
+    assert (error.reason, states(error)) == ("target_exited", ["unknown", "running"])
+    node.assert_intact(other)
+
+
+def test_a_killed_member_that_lingers_is_not_called_running(node):
+    doomed, other = node.target(), node.target()
+    with node.sim.pause("lock", doomed.pid) as pause:
+        job = node.begin("suspend", doomed, other)
+        pause.wait()
+        # A process is not over until the tracer of one of its threads has reaped that.
+        thread = max(set(thread_states(doomed)) - {doomed.pid})
+        assert ctypes.CDLL(None).ptrace(0x4206, thread, 0, 0) == 0  # PTRACE_SEIZE
+        node.callback(os.waitpid, thread, 0)
+        doomed.send_signal(signal.SIGKILL)
     error = node.error(job)
     assert (error.reason, states(error)) == ("target_exited", ["unknown", "running"])
     node.assert_intact(other)
