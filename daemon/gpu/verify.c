@@ -83,21 +83,9 @@ uint32_t pattern_word(uint64_t index, uint32_t seed)
 }
 
 struct host_pattern {
-    uint32_t *words;
+    const uint32_t *words;
     uint32_t seed;
 };
-
-static void fill_piece(void *context, UNUSED size_t piece, uint64_t begin, uint64_t end)
-{
-    struct host_pattern pattern = *(const struct host_pattern *)context;
-    for (uint64_t i = begin; i < end; i++)
-        pattern.words[i] = pattern_word(i, pattern.seed);
-}
-
-void pattern_fill_host(uint32_t *words, uint64_t count, uint32_t seed)
-{
-    parallel_for(count, fill_piece, &(struct host_pattern){words, seed});
-}
 
 static void check_piece(void *context, uint64_t begin, uint64_t end, struct mismatches *found)
 {
@@ -110,7 +98,7 @@ static void check_piece(void *context, uint64_t begin, uint64_t end, struct mism
 void pattern_verify_host(const uint32_t *words, uint64_t count, uint32_t seed,
                          struct mismatches *found)
 {
-    verify_in_parallel(count, check_piece, &(struct host_pattern){(uint32_t *)words, seed}, found);
+    verify_in_parallel(count, check_piece, &(struct host_pattern){words, seed}, found);
 }
 
 void pattern_fill(struct run *run, CUstream stream, CUdeviceptr words, uint64_t count,

@@ -37,11 +37,10 @@ void poison_host(void *words, uint64_t count);
 
 /* A pattern of 32-bit words that depends on position and seed. */
 uint32_t pattern_word(uint64_t index, uint32_t seed);
-void pattern_fill_host(uint32_t *words, uint64_t count, uint32_t seed);
 void pattern_verify_host(const uint32_t *words, uint64_t count, uint32_t seed,
                          struct mismatches *found);
-/* These use kernels on the GPU in use, which may reach into a peer's memory. The first only
- * enqueues; the second waits for the stream. */
+/* These use kernels on the GPU in use, which may reach into pinned memory or a peer's. The first
+ * only enqueues; the second waits for the stream. */
 void pattern_fill(struct run *run, CUstream stream, CUdeviceptr words, uint64_t count,
                   uint32_t seed);
 void pattern_verify(struct run *run, CUstream stream, CUdeviceptr words, uint64_t count,

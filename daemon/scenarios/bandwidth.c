@@ -22,12 +22,12 @@ struct arguments {
 };
 
 static const struct parameter parameters[] = {
-    {PARAMETER(struct arguments, buffer_mib, INTEGER), .fallback = "64", .min = 1, .max = 4096,
+    {PARAMETER(struct arguments, buffer_mib, INTEGER), .fallback = "256", .min = 1, .max = 4096,
      .help = "Size of each copy to or from the host or a peer."},
     {PARAMETER(struct arguments, device_buffer_mib, INTEGER), .min = 1, .max = 16384,
      .help = "Size of each copy within the GPU. By default, eight times its L2 cache, and no less "
              "than buffer_mib."},
-    {PARAMETER(struct arguments, repeat, INTEGER), .fallback = "5", .min = 1, .max = 1000,
+    {PARAMETER(struct arguments, repeat, INTEGER), .fallback = "11", .min = 1, .max = 1000,
      .help = "Samples behind each median."},
     {PARAMETER(struct arguments, sweep, BOOLEAN),
      .help = "Also measure each size from 4 KiB up to buffer_mib, in steps of four times."},

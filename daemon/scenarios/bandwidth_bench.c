@@ -60,8 +60,9 @@ struct copy_bench *copy_bench_new(struct run *run, uint64_t host_bytes, uint64_t
     stopwatch_add(bench->watch_both, bench->streams[OUTWARD]);
 
     pattern_fill(run, bench->streams[INWARD], bench->device_source, largest / 4, DEVICE_SEED);
-    if (run_ok(run))
-        pattern_fill_host(bench->host_source, host_bytes / 4, HOST_SEED);
+    /* Not by the processors: on some hosts, what they have written is slow for a GPU to read. */
+    pattern_fill(run, bench->streams[INWARD], (CUdeviceptr)bench->host_source, host_bytes / 4,
+                 HOST_SEED);
     run_wait(run, bench->streams[INWARD]);
     return bench;
 }

@@ -1,5 +1,4 @@
 /* How much of copy in, compute, copy out can be hidden? */
-#include "daemon/gpu/parallel.h"
 #include "daemon/gpu/report.h"
 #include "daemon/scenarios/overlap_schedule.h"
 #include "daemon/scenarios/scenario.h"
@@ -72,21 +71,20 @@ struct study {
     const char *best;
 };
 
-static void fill_inputs(void *inputs, UNUSED size_t piece, uint64_t begin, uint64_t end)
+/* The same as overlap_fill() in kernels/overlap.cu. */
+static float input_at(uint64_t index)
 {
-    for (uint64_t i = begin; i < end; i++)
-        ((float *)inputs)[i] = (float)((pattern_word(i, 1) >> 9) * (100.0 / (1 << 23)));
+    return (float)((pattern_word(index, 1) >> 9) * (100.0 / (1 << 23)));
 }
 
 static void check_outputs(void *context, uint64_t begin, uint64_t end, struct mismatches *found)
 {
     const struct study *study = context;
-    const float *inputs = study->job.host_input;
     const float *outputs = study->job.host_output;
     double scale = study->arguments->scale;
     double rounds = (double)study->arguments->rounds;
     for (uint64_t i = begin; i < end; i++) {
-        double scaled = scale * inputs[i];
+        double scaled = scale * input_at(i);
         double expected = sqrt(scaled * scaled + rounds);
         if (!(fabs(outputs[i] - expected) <= TOLERANCE * expected + TOLERANCE))
             mismatches_note(found, i, expected, outputs[i]);
@@ -281,7 +279,6 @@ static bool run_overlap(struct run *run, const void *given)
     study.job = overlap_open(run, arguments->elements, (float)arguments->scale, arguments->rounds);
     if (!run_ok(run))
         return false;
-    parallel_for(study.job.elements, fill_inputs, study.job.host_input);
 
     study.table = report_table(report_result(run), &spec);
     measure_row(&study, (struct schedule){SCHEDULE_STREAMS, 1}, "sequential", "sequential", 0);

@@ -26,6 +26,9 @@ struct overlap_job overlap_open(struct run *run, uint64_t elements, float scale,
     job.host_output = run_pinned_memory(run, bytes);
     job.streams[0] = run_stream(run);
     job.handover = run_signal(run);
+    /* Not by the processors: on some hosts, what they have written is slow for a GPU to read. */
+    LAUNCH(run, "overlap_fill", grid_covering(elements), job.streams[0], &job.host_input,
+           &elements);
     return job;
 }
 

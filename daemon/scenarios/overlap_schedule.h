@@ -44,6 +44,7 @@ struct span {
     double start_ms, end_ms;
 };
 
+/* Also enqueues the filling of the host's input, for which overlap_poison() waits. */
 struct overlap_job overlap_open(struct run *run, uint64_t elements, float scale, unsigned rounds);
 /* Poisons all but the host's input. */
 void overlap_poison(struct overlap_job *job);

@@ -87,7 +87,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--checks", type=int, default=100, help="how many; 0 for none")
     parser.add_argument("--nvbandwidth", metavar="PATH", help="the program to compare with")
-    parser.add_argument("--rounds", type=int, default=3, help="runs of each bandwidth program")
+    parser.add_argument("--rounds", type=int, default=7, help="runs of each bandwidth program")
     arguments = parser.parse_args()
     met = True
     with tempfile.TemporaryDirectory() as directory:

@@ -87,7 +87,7 @@ def test_a_limit_that_a_copy_beats_is_not_shown(daemon, sim):
 
 def test_buffers_that_do_not_fit_are_refused(start_daemon, sim):
     sim.set("memory_mib", 256)
-    params = {"scenario": "bandwidth", "params": {"device_buffer_mib": 200}}
+    params = {"scenario": "bandwidth", "params": {"buffer_mib": 8, "device_buffer_mib": 200}}
     assert start_daemon().refusal("scenario.run", params).reason == "no_gpu_room"
 
 

@@ -41,6 +41,7 @@ def test_every_scenario_passes_with_declared_metrics_and_streams_its_rows(daemon
         ("overlap", "flip_in", 1, "sequential"),
         ("overlap", "flip_out", 1, "pipeline"),
         ("overlap", "flip_kernel", "overlap_compute", "zero_copy"),
+        ("overlap", "flip_kernel", "overlap_fill", "sequential"),
         ("p2p", "flip_local", 1, "copy_forth"),
         ("p2p", "flip_kernel", "p2p_double", "doubling"),
         ("graphmem", "flip_kernel", "pattern_fill", "contents"),

@@ -18,6 +18,12 @@ static void statistics_use_the_middle_and_the_nearest_rank(UNUSED void **state)
     assert_true(statistics_of(samples, 100).p99 == 99);
 }
 
+static void fill(uint32_t *words, uint64_t count, uint32_t seed)
+{
+    for (uint64_t i = 0; i < count; i++)
+        words[i] = pattern_word(i, seed);
+}
+
 static void verification_counts_all_and_lists_the_first_ten_in_order(UNUSED void **state)
 {
     const uint64_t counts[] = {1, 1000, (UINT64_C(3) << 20) + 7};
@@ -25,7 +31,7 @@ static void verification_counts_all_and_lists_the_first_ten_in_order(UNUSED void
         uint64_t count = counts[i];
         AUTO_FREE uint32_t *words = must_calloc(count, sizeof *words);
         struct mismatches found = {0};
-        pattern_fill_host(words, count, 5);
+        fill(words, count, 5);
         pattern_verify_host(words, count, 5, &found);
         assert_int_equal(found.count, 0);
         assert_int_equal(found.checked, count);
@@ -48,7 +54,7 @@ static void the_pattern_shows_poison_another_seed_and_a_shift(UNUSED void **stat
 {
     uint32_t words[1001];
     struct mismatches found = {0};
-    pattern_fill_host(words, ARRAY_SIZE(words), 1);
+    fill(words, ARRAY_SIZE(words), 1);
     pattern_verify_host(words, 1000, 2, &found);
     pattern_verify_host(words + 1, 1000, 1, &found);
     poison_host(words, 1000);
