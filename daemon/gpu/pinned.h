@@ -3,8 +3,8 @@
 
 #include "daemon/gpu/driver.h"
 
-/* The most that stays pinned while unused. */
-#define PINNED_IDLE_BYTES (512 * MIB)
+/* The most that stays pinned while unused: bandwidth's two default buffers, and some small ones. */
+#define PINNED_IDLE_BYTES (520 * MIB)
 
 /* Reuses an idle buffer of about this size from this NUMA node, or pins one where the thread runs.
  * Fails with no_host_room or driver_error. */

@@ -161,7 +161,7 @@ static bool measure_gpu(struct run *run, const struct arguments *arguments, size
         uint64_t bytes = copy_bench_size(bench, figure);
         struct statistics speed = copy_bench_measure(bench, figure, bytes, repeat, &found);
         if (!report_verified(result, names->name, &found, REASON_DATA_MISMATCH, "copies (%s)",
-                             names->title)) {
+                             copy_bench_path(bench, figure, &found))) {
             intact = false;
             continue;
         }

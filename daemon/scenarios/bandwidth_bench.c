@@ -157,3 +157,14 @@ struct statistics copy_bench_measure(struct copy_bench *bench, enum figure figur
         pattern_verify_host(bench->host_target, bytes / 4, DEVICE_SEED, found);
     return statistics_of(samples + 1, repeat);
 }
+
+const char *copy_bench_path(const struct copy_bench *bench, enum figure figure,
+                            const struct mismatches *found)
+{
+    bool reads_host = figure == FIGURE_HOST_TO_DEVICE || figure == FIGURE_BIDIRECTIONAL;
+    struct mismatches in_source = {0};
+    if (reads_host && found->count > 0 && run_ok(bench->run))
+        pattern_verify_host(bench->host_source, bench->host_bytes / 4, HOST_SEED, &in_source);
+    return in_source.count > 0 ? "a kernel's writes to their source on the host"
+                               : figure_names[figure].title;
+}

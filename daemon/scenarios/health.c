@@ -167,7 +167,7 @@ static void test_copies(struct run *run, struct result *result, const struct arg
     for (enum figure figure = 0; figure < FIGURE_COUNT && found.count == 0; figure++) {
         struct statistics speed = copy_bench_measure(bench, figure, copy_bench_size(bench, figure),
                                                      SPEED_SAMPLES, &found);
-        last = figure_names[figure].title;
+        last = copy_bench_path(bench, figure, &found);
         if (found.count == 0) {
             report_metric(result, figure_names[figure].metric, speed.median);
             REPORT_ROW(table, CELL_TEXT(last), CELL_NUMBER(speed.median));

@@ -54,6 +54,27 @@ def test_wrong_data_fails_and_gives_no_figure(daemon, sim):
         assert f"{name}_gb_s" not in result["metrics"]
 
 
+@pytest.mark.parametrize(
+    ("fault", "value", "path"),
+    [("flip_in", 1, "(host to device)"), ("flip_kernel", "pattern_fill", "(a kernel's writes")],
+)
+def test_a_source_that_was_written_wrong_is_not_blamed_on_the_copy(daemon, sim, fault, value, path):
+    sim.set(fault, value)
+    (result,) = run(daemon, buffer_mib=1)["results"]
+    assert (result["verdict"], result["reason"]) == ("fail", "data_mismatch")
+    assert path in checks(result)["host_to_device"]["detail"]
+
+
+def test_a_second_run_at_the_default_size_pins_nothing(daemon, sim):
+    asked = {"scenario": "bandwidth", "params": {"repeat": 1}}
+    assert daemon.call("scenario.run", asked)["verdict"] == "pass"
+    sim.set("call.cuMemHostAlloc", 2)
+    assert daemon.call("scenario.run", asked)["verdict"] == "pass"
+    assert daemon.refusal("scenario.run", {**asked, "params": {"buffer_mib": 8}}).reason == (
+        "no_host_room"
+    )
+
+
 def test_a_disappointing_speed_is_a_warning(daemon, sim):
     sim.set("pcie_width", 4)
     (result,) = run(daemon)["results"]
