@@ -100,13 +100,13 @@ def run_jobs(daemon, count):
             assert connection.receive()["result"]["verdict"] == "pass"
 
 
-def history_costs(daemon):
+def history_costs(daemon, count):
     requests = {
         "daemon.status": None,
         "job.get": {"job": 250},
         "job.list": {"scenario": "p2p", "limit": 20},
     }
-    times = {method: round_trips(daemon, 5000, method, each) for method, each in requests.items()}
+    times = {method: round_trips(daemon, count, method, each) for method, each in requests.items()}
     return {name: each["daemon"]["median"] for name, each in times.items()}
 
 
@@ -115,12 +115,13 @@ def soak(requests=200_000, jobs=5000):
     with private_daemon("soak") as (daemon, _), private_daemon("tenth") as (tenth, _):
         run_jobs(tenth, jobs // 10)
         run_jobs(daemon, jobs // 10)
-        history_costs(daemon)
+        history_costs(daemon, 5000)
         before = resident_mib(daemon), descriptors(daemon)
         run_jobs(daemon, jobs - jobs // 10)
         for _ in range(100):
             round_trips(daemon, requests // 100)
-        rounds = [(history_costs(tenth), history_costs(daemon)) for _ in range(5)]
+        # Many short rounds, since even equal daemons can differ by two fifths in one.
+        rounds = [(history_costs(tenth, 500), history_costs(daemon, 500)) for _ in range(51)]
         show("resident after a tenth of the jobs", before[0], "MiB")
         show("growth since", resident_mib(daemon) - before[0], "MiB", 0.25)
         show("more descriptors", descriptors(daemon) - before[1], "", 0)
