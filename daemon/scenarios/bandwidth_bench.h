@@ -16,8 +16,8 @@ uint64_t copy_bench_size(const struct copy_bench *bench, enum figure figure);
 /* In GB/s, over `repeat` samples. Device memory counts each byte twice: read and written. */
 struct statistics copy_bench_measure(struct copy_bench *bench, enum figure figure, uint64_t bytes,
                                      size_t repeat, struct mismatches *found);
-/* The path to name in the report of what that found: the figure's own, unless its source was wrong
- * before the copy. */
+/* The path to name in the report of what that found: the figure's own, unless its source on the
+ * host was wrong before the copy. */
 const char *copy_bench_path(const struct copy_bench *bench, enum figure figure,
                             const struct mismatches *found);
 
