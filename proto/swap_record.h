@@ -65,6 +65,8 @@ struct swap_gpu {
     uint8_t uuid[16];
     uint64_t movable_bytes; /* what can leave this GPU */
     uint64_t away_bytes;    /* how much of that has, and so what a swap-in needs */
+    /* The threads' stacks, as of the last DESCRIBE or PAUSE. OUT moves them to the two above. */
+    uint64_t stack_bytes;
 };
 
 struct swap_status {

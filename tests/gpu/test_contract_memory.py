@@ -17,12 +17,14 @@ from support.program import (
     READ,
     READ_WRITE,
     RELAXED,
+    STACK_SIZE,
     THREAD_LOCAL,
     Program,
     failure,
     words,
 )
 
+OUT_OF_MEMORY = 2
 INVALID_VALUE, ILLEGAL_STATE, ILLEGAL_ADDRESS, ALREADY_REGISTERED = 1, 401, 700, 712
 CAPTURE_UNSUPPORTED, CAPTURE_INVALIDATED = 900, 901
 PER_THREAD_STREAM = PER_THREAD_LOOKUP = 2
@@ -53,6 +55,22 @@ def test_reserved_addresses_are_aligned_and_take_no_memory(gpu):
     assert gpu.reserve(BLOCK) % BLOCK == 0
     assert gpu.reserve(1024 * MIB, alignment=64 * MIB) % (64 * MIB) == 0
     assert gpu.free_bytes() > free - 64 * MIB
+
+
+def test_the_stack_limit_frees_memory_on_a_full_gpu_and_can_be_raised_after_a_refusal(gpu):
+    address = gpu.upload(words(5))
+    gpu.cuCtxSetLimit(STACK_SIZE, 1024)
+    gpu.xor(address, address, 1)
+    gpu.allocate(gpu.free_bytes() - 16 * MIB)
+    gpu.cuCtxSetLimit(STACK_SIZE, 0)
+    assert gpu.free_bytes() > 100 * MIB
+    filler = gpu.allocate(gpu.free_bytes() - 16 * MIB)
+    assert failure(gpu.cuCtxSetLimit, STACK_SIZE, 1024) == OUT_OF_MEMORY
+    gpu.cuMemFree_v2(filler)
+    gpu.cuCtxSetLimit(STACK_SIZE, 1024)
+    assert gpu.free_bytes() < 100 * MIB
+    gpu.xor(address, address, 2)
+    assert gpu.read(address, 8) == words(6)
 
 
 def test_two_mappings_of_a_handle_show_the_same_memory_and_outlive_it(env, gpu):

@@ -95,16 +95,10 @@ def test_training_keeps_its_losses_through_500_swaps_under_each_allocator(
         print(f"{allocator}: {len(steps)} steps, {left} MiB left on the GPU: {staying['staying']}")
         assert len(set(steps)) > 100
         assert steps == losses(reference)[: len(steps)]
-        return left, staying["staying"]["graph_bytes"] // MIB
+        return left
 
     with ThreadPoolExecutor() as pool:
-        (native, _), (expandable, _), (pooled, in_graphs) = pool.map(train, ALLOCATORS)
-    assert max(native, expandable, pooled - in_graphs) <= MOST_LEFT_MIB
-    if pooled > MOST_LEFT_MIB:
-        pytest.xfail(
-            f"the losses are identical, but cudaMallocAsync leaves {pooled} MiB, which misses the "
-            f"mark of {MOST_LEFT_MIB}: graphs own {in_graphs} MiB, and that cannot be moved"
-        )
+        assert max(pool.map(train, ALLOCATORS)) <= MOST_LEFT_MIB
 
 
 @pytest.mark.parametrize("library", ["jax", "cupy", "triton"])
@@ -168,7 +162,9 @@ def test_a_static_runtime_swaps_before_and_after_a_device_reset(real_daemon, sta
         assert process.stdout.readline() == "ready\n"
         held = mebibytes_on_gpu(process.pid)
         swap_out(real_daemon, process.pid)
-        assert held - mebibytes_on_gpu(process.pid) >= 500
+        left = mebibytes_on_gpu(process.pid)
+        print(f"a static runtime: {held} MiB, {left} MiB left on the GPU")
+        assert held - left >= 500 and left <= MOST_LEFT_MIB
         resume(real_daemon, process.pid)
         assert wrong_elements(process) == 0
     assert process.wait(30) == 0

@@ -33,7 +33,12 @@ libc = ctypes.CDLL(None)
 
 
 class Gpu(ctypes.Structure):
-    _fields_ = (("uuid", c_uint8 * 16), ("movable_bytes", c_uint64), ("away_bytes", c_uint64))
+    _fields_ = (
+        ("uuid", c_uint8 * 16),
+        ("movable_bytes", c_uint64),
+        ("away_bytes", c_uint64),
+        ("stack_bytes", c_uint64),
+    )
 
 
 class Status(ctypes.Structure):
@@ -187,6 +192,10 @@ class SwapProgram(Program):
 
     def away_bytes(self, device=0):
         return self.status.gpus[device].away_bytes
+
+    def stack_bytes(self, device=0):
+        self.channel.take(Step.DESCRIBE)
+        return self.status.gpus[device].stack_bytes
 
     def waiting_read(self, address, size):
         return self.thread().waiting_call("cuMemcpyDtoH_v2", bytearray(size), address, size)

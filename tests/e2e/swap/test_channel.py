@@ -45,7 +45,7 @@ def test_the_record_names_its_process_and_cannot_be_resized(gpu):
 @pytest.mark.parametrize("seed", range(2))
 def test_steps_in_any_order_are_taken_or_refused_as_the_state_says(gpu, seed):
     choose, state, data = random.Random(seed), RUNNING, bytearray(DATA)
-    address = gpu.upload(data)
+    address, stacks = gpu.upload(data), gpu.stack_bytes()
     gpu.channel.record.asked = 2**32 - 40  # so that the count wraps
     for _ in range(100):
         step = choose.choice([*Step, *TRIP, choose.randrange(1000, 2**32)])
@@ -54,7 +54,7 @@ def test_steps_in_any_order_are_taken_or_refused_as_the_state_says(gpu, seed):
         assert gpu.channel.attempt(step).outcome == (Outcome.DONE if state in moves else refusal)
         state = moves.get(state, state)
         assert gpu.status.state == state
-        assert gpu.away_bytes() == (len(data) if state == SWAPPED else 0)
+        assert gpu.away_bytes() == (len(data) + stacks if state == SWAPPED else 0)
         if state == RUNNING:
             assert gpu.holds(address, data)
             offset = choose.randrange(len(data))

@@ -173,6 +173,20 @@ def test_an_evicted_program_exits_though_a_handler_calls_a_driver_that_has_ended
         assert gpu.process.wait(20) == 7
 
 
+def test_an_evicted_program_exits_through_a_handler_that_was_set_before_cuda_started(
+    either_driver, mock, workdir
+):
+    with Program({**either_driver, **swap_environment(workdir)}, bare=True) as gpu:
+        gpu.evaluate("libc.on_exit(driver.cuCtxSynchronize, None)")
+        gpu.cuInit(0)
+        gpu.use_gpu(0)
+        gpu.upload(DATA)
+        mock.evict()
+        gpu.send("evaluate", "libc.exit(7)")
+        mock.send(Kind.GRANT, demand=mock.demand().demand)
+        assert gpu.process.wait(20) == 7
+
+
 def test_an_exit_handler_that_waits_for_room_gets_its_grant(sim, mock, workdir, helper):
     with Program({**sim.env, **swap_environment(workdir)}, bare=True) as gpu:
         gpu.evaluate(f"ctypes.CDLL('{helper}').allocate_at_exit()")

@@ -23,6 +23,7 @@ def test_a_swap_out_frees_the_gpu_and_a_swap_in_brings_every_byte_back(either_dr
     data = noise(5 * BLOCK + 12345)
     address = gpu.upload(data)
     assert gpu.movable_bytes() == 6 * BLOCK
+    stacks = gpu.stack_bytes()
     with contextlib.closing(Caller(either_driver)) as nvml:
         gpu.channel.take(Step.PAUSE)
         assert gpu.status.host_needed_bytes == 6 * BLOCK
@@ -31,7 +32,7 @@ def test_a_swap_out_frees_the_gpu_and_a_swap_in_brings_every_byte_back(either_dr
         assert nvml("used_bytes", gpu.pid) <= before - 6 * BLOCK
     assert (answer.verified, answer.copied_bytes) == (1, 6 * BLOCK)
     assert gpu.status.state == State.SWAPPED
-    assert gpu.away_bytes() == gpu.status.host_bytes == 6 * BLOCK
+    assert gpu.away_bytes() - stacks == gpu.status.host_bytes == 6 * BLOCK
     assert gpu.channel.come_back() == 6 * BLOCK
     assert (gpu.status.state, gpu.away_bytes()) == (State.RUNNING, 0)
     assert gpu.holds(address, data)

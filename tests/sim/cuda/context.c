@@ -232,6 +232,31 @@ CUresult cuCtxGetDevice(CUdevice *device)
     return CUDA_SUCCESS;
 }
 
+CUresult cuCtxGetLimit(size_t *value, CUlimit limit)
+{
+    ENTER(NEEDS_CONTEXT | PASSES_LOCK);
+    REQUIRE(limit == CU_LIMIT_STACK_SIZE, CUDA_ERROR_UNSUPPORTED_LIMIT);
+    *value = context_current()->parent->stack_limit;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuCtxSetLimit(CUlimit limit, size_t value)
+{
+    ENTER(NEEDS_CONTEXT);
+    REQUIRE(limit == CU_LIMIT_STACK_SIZE, CUDA_ERROR_UNSUPPORTED_LIMIT);
+    CUcontext context = context_current()->parent;
+    size_t threads = (size_t)hardware_sm_count(context->gpu) * SM_THREADS;
+    size_t before = context->stack_limit * threads, after = value * threads;
+    if (after > before) {
+        REQUIRE(driver_charge(context->gpu, after - before), CUDA_ERROR_OUT_OF_MEMORY);
+    } else {
+        driver_refund(context->gpu, before - after);
+    }
+    context->overhead_bytes += after - before;
+    context->stack_limit = value;
+    return CUDA_SUCCESS;
+}
+
 CUresult cuCtxSynchronize(void)
 {
     ENTER(NEEDS_CONTEXT | READS_PROGRESS);

@@ -20,6 +20,7 @@ struct CUctx_st {
     unsigned references;
     unsigned peers; /* a bit for each GPU that it may reach */
     size_t overhead_bytes;
+    size_t stack_limit;
     struct sm_set sms;
     CUstream default_stream;
 };

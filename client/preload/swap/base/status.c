@@ -119,6 +119,13 @@ void status_set_staying(enum swap_staying kind, uint64_t bytes)
     pthread_mutex_unlock(&lock);
 }
 
+void status_set_stacks(int device, uint64_t bytes)
+{
+    pthread_mutex_lock(&lock);
+    shared->status.gpus[device].stack_bytes = current.gpus[device].stack_bytes = bytes;
+    pthread_mutex_unlock(&lock);
+}
+
 void status_set_state(enum swap_state state, uint64_t host_needed_bytes, bool is_away)
 {
     pthread_mutex_lock(&lock);

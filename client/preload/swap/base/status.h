@@ -26,6 +26,7 @@ void status_add_disk(int64_t bytes);
 void status_add_staying(enum swap_staying kind, int64_t bytes);
 void status_add_host(int64_t bytes);
 void status_set_staying(enum swap_staying kind, uint64_t bytes);
+void status_set_stacks(int device, uint64_t bytes);
 void status_set_state(enum swap_state state, uint64_t host_needed_bytes, bool is_away);
 
 /* Says, for good, that the program may reach its memory in a way that a pause would not stop. */

@@ -5,6 +5,7 @@
 #include "client/preload/swap/base/gate.h"
 #include "client/preload/swap/base/status.h"
 #include "client/preload/swap/base/threads.h"
+#include "client/preload/swap/move/stacks.h"
 #include "client/preload/swap/move/trip.h"
 
 static void count_graph_memory(void)
@@ -37,6 +38,7 @@ static enum swap_state take_step(const struct request *request, enum swap_state 
     switch (request->step) {
     case SWAP_STEP_DESCRIBE:
         count_graph_memory();
+        stacks_count();
         return state;
     case SWAP_STEP_DROP_CACHE:
         trip_drop_cache(move);
@@ -45,7 +47,10 @@ static enum swap_state take_step(const struct request *request, enum swap_state 
         if (state == SWAP_SWAPPED)
             break;
         count_graph_memory();
-        return trip_pause(request->timeout_ms, move) ? SWAP_PAUSED : state;
+        if (!trip_pause(request->timeout_ms, move))
+            return state;
+        stacks_count();
+        return SWAP_PAUSED;
     case SWAP_STEP_OUT:
         if (state == SWAP_RUNNING)
             break;

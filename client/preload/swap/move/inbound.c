@@ -155,7 +155,7 @@ static void fetch_lots(struct inbound *in, room_waiter *wait, struct move *move)
 
 bool inbound_fetch(struct cargo *cargo, room_waiter *wait, struct move *move)
 {
-    if (status_get().gpus[cargo->device].away_bytes == 0)
+    if (cargo->count == 0 || status_get().gpus[cargo->device].away_bytes == 0)
         return true;
     IN_CONTEXT_OF(cargo);
     struct inbound in = {cargo, {cargo, move, calloc(cargo->count, sizeof(size_t))}, true};

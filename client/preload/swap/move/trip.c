@@ -8,6 +8,7 @@
 #include "client/preload/swap/memory/allocations.h"
 #include "client/preload/swap/move/disk.h"
 #include "client/preload/swap/move/outbound.h"
+#include "client/preload/swap/move/stacks.h"
 
 #define EACH_CARGO(cargo) \
     for (struct cargo *cargo = cargoes; cargo < cargoes + status_gpu_count(); cargo++)
@@ -159,6 +160,7 @@ bool trip_out(struct move *move)
     EACH_CARGO(cargo)
     if (!outbound_leave(cargo, move))
         return false;
+    stacks_leave();
     return true;
 }
 
@@ -174,7 +176,9 @@ bool trip_in(room_waiter *wait, struct move *move)
     EACH_CARGO(cargo)
     if (!wait && !inbound_has_room(cargo, move))
         return false;
-    bool back = run_convoy(&(struct convoy){move, .wait = wait, .travel = fetch});
+    bool back = stacks_fetch(wait, move) &&
+                run_convoy(&(struct convoy){move, .wait = wait, .travel = fetch});
+    stacks_settle(back);
     EACH_CARGO(cargo)
     inbound_settle(cargo, back);
     if (back)
@@ -229,4 +233,5 @@ void trip_after_fork(void)
     atomic_store(&wanting, 0);
     paused = false;
     memset(cargoes, 0, sizeof(cargoes));
+    stacks_after_fork();
 }
