@@ -21,6 +21,7 @@ import torch
 def save(folder):
     import transformers
 
+    transformers.logging.disable_progress_bar()
     config = transformers.LlamaConfig(
         hidden_size=4096, intermediate_size=11008, num_hidden_layers=9, num_attention_heads=32
     )
