@@ -1,5 +1,5 @@
 /* Moves the blocks that cannot go straight over the link, because their host memory is not pinned
- * or they are on disk. Each of several threads passes them through two pinned buffers. */
+ * or they are on disk. Each of several threads passes them through a pinned buffer. */
 #pragma once
 
 #include "client/preload/swap/move/cargo.h"
