@@ -65,8 +65,6 @@ struct swap_gpu {
     uint8_t uuid[16];
     uint64_t movable_bytes; /* what can leave this GPU */
     uint64_t away_bytes;    /* how much of that has, and so what a swap-in needs */
-    /* The threads' stacks, as of the last DESCRIBE or PAUSE. OUT moves them to the two above. */
-    uint64_t stack_bytes;
 };
 
 struct swap_status {
@@ -76,7 +74,10 @@ struct swap_status {
     uint64_t host_bytes;        /* of the host copy; only a cache unless swapped */
     uint64_t host_needed_bytes; /* while paused: how much a swap-out would add to that */
     uint64_t disk_bytes;
-    uint64_t was_evicted; /* 1 from a pause that found memory away, until that is back or it runs */
+    uint32_t was_evicted; /* 1 from a pause that found memory away, until that is back or it runs */
+    /* The threads' stacks on all GPUs, as of the last DESCRIBE or PAUSE. From a swap-out by hand
+     * until they are back, they count as movable and away instead. */
+    uint32_t stack_kib;
     struct swap_gpu gpus[SWAP_MAX_GPUS];
 };
 
@@ -104,3 +105,5 @@ struct swap_record {
     struct swap_answer answer;
     struct swap_status status;
 };
+
+_Static_assert(sizeof(struct swap_record) == 1168, "running programs have this layout");

@@ -20,8 +20,7 @@ bool swap_status_parse(const void *bytes, size_t size, struct swap_status *statu
     for (size_t kind = 0; kind < SWAP_STAYING_KINDS; kind++)
         all |= said->staying_bytes[kind];
     for (size_t gpu = 0; gpu < SWAP_MAX_GPUS; gpu++)
-        all |= said->gpus[gpu].movable_bytes | said->gpus[gpu].away_bytes |
-               said->gpus[gpu].stack_bytes;
+        all |= said->gpus[gpu].movable_bytes | said->gpus[gpu].away_bytes;
     if (record.magic != SWAP_RECORD_MAGIC || said->state > SWAP_SWAPPED ||
         said->gpu_count > SWAP_MAX_GPUS || all >= MOST_BYTES)
         return false;

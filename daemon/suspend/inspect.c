@@ -88,9 +88,9 @@ static void add_staying(json_object *report, const struct member *member)
     }
     struct footprint listed;
     footprint_list(&listed, pid);
-    int64_t bytes = (int64_t)listed.total_bytes;
-    for (const struct swap_gpu *gpu = status.gpus; gpu < status.gpus + status.gpu_count; gpu++)
-        bytes -= (int64_t)(gpu->movable_bytes + gpu->stack_bytes) - (int64_t)gpu->away_bytes;
+    int64_t bytes = (int64_t)listed.total_bytes - ((int64_t)status.stack_kib << 10);
+    for (size_t gpu = 0; gpu < status.gpu_count; gpu++)
+        bytes -= (int64_t)status.gpus[gpu].movable_bytes - (int64_t)status.gpus[gpu].away_bytes;
     bool sized = listed.count > 0 && !listed.estimated && bytes >= 0;
     json_set(report, "staying_bytes", sized ? json_new_integer(bytes) : NULL);
     json_set(staying, "context_bytes", sized ? json_new_integer(MAX(bytes - explained, 0)) : NULL);

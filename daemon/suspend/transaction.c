@@ -190,7 +190,7 @@ static void on_step_done(void *context, const struct step_outcome *outcome)
     if (!outcome->error.reason && outcome->elapsed_ms > 0)
         member->steps.elapsed_ms[step] = outcome->elapsed_ms;
     if (!outcome->error.reason && moves_memory(transaction->stage)) {
-        if (step == STEP_CHECKPOINT)
+        if (step == STEP_CHECKPOINT || step == STEP_SWAP_OUT)
             host_copy_describe(&member->target->entry, &member->footprint);
         uint64_t copied_bytes = MIN(outcome->copied_bytes, member->footprint.total_bytes);
         transaction->moved_bytes += member->footprint.total_bytes;

@@ -33,12 +33,7 @@ libc = ctypes.CDLL(None)
 
 
 class Gpu(ctypes.Structure):
-    _fields_ = (
-        ("uuid", c_uint8 * 16),
-        ("movable_bytes", c_uint64),
-        ("away_bytes", c_uint64),
-        ("stack_bytes", c_uint64),
-    )
+    _fields_ = (("uuid", c_uint8 * 16), ("movable_bytes", c_uint64), ("away_bytes", c_uint64))
 
 
 class Status(ctypes.Structure):
@@ -49,7 +44,8 @@ class Status(ctypes.Structure):
         ("host_bytes", c_uint64),
         ("host_needed_bytes", c_uint64),
         ("disk_bytes", c_uint64),
-        ("was_evicted", c_uint64),
+        ("was_evicted", c_uint32),
+        ("stack_kib", c_uint32),
         ("gpus", Gpu * 32),
     )
 
@@ -193,9 +189,9 @@ class SwapProgram(Program):
     def away_bytes(self, device=0):
         return self.status.gpus[device].away_bytes
 
-    def stack_bytes(self, device=0):
+    def stack_bytes(self):
         self.channel.take(Step.DESCRIBE)
-        return self.status.gpus[device].stack_bytes
+        return self.status.stack_kib << 10
 
     def waiting_read(self, address, size):
         return self.thread().waiting_call("cuMemcpyDtoH_v2", bytearray(size), address, size)

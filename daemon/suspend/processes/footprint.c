@@ -48,8 +48,7 @@ void footprint_of_swap(struct footprint *footprint, const struct swap_status *st
 {
     *footprint = (struct footprint){.known = true};
     for (const struct swap_gpu *gpu = status->gpus; gpu < status->gpus + status->gpu_count; gpu++) {
-        struct share share = {"GPU",
-                              away ? gpu->away_bytes : gpu->movable_bytes + gpu->stack_bytes};
+        struct share share = {"GPU", away ? gpu->away_bytes : gpu->movable_bytes};
         for (size_t i = 0; i < sizeof gpu->uuid; i++)
             text_append(share.uuid, sizeof share.uuid, "%s%02x",
                         i % 2 == 0 && i <= 10 && i != 2 ? "-" : "", gpu->uuid[i]);

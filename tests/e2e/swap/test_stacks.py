@@ -6,7 +6,7 @@ import pytest
 
 from support.cuda import Caller
 from support.node import BUSY
-from support.program import BLOCK, MIB, OUT, STACK_SIZE, noise
+from support.program import BLOCK, MIB, OUT, STACK_SIZE, Program, noise
 from support.swap import Outcome, Step
 
 INVALID_VALUE, OUT_OF_MEMORY = 1, 2
@@ -41,6 +41,24 @@ def test_a_swap_in_without_room_leaves_the_stacks_out_too(sim, simulated, call):
     assert (simulated.free_bytes(), simulated.away_bytes()) == (free, away)
     simulated.channel.come_back()
     assert simulated.cuCtxGetLimit(OUT, STACK_SIZE) == LIMIT and simulated.holds(address, DATA)
+
+
+def test_a_swap_in_with_no_room_for_the_stacks_too_does_not_begin(sim, simulated):
+    simulated.cuCtxSetLimit(STACK_SIZE, LIMIT)
+    simulated.upload(DATA)
+    simulated.channel.leave()
+    sim.set("call.cuCtxSetLimit", INVALID_VALUE)
+    with Program(sim.env) as neighbour:
+        neighbour.allocate(neighbour.free_bytes() - simulated.away_bytes() + BLOCK)
+        assert simulated.channel.attempt(Step.IN).outcome == Outcome.NO_GPU_ROOM
+
+
+def test_stacks_that_are_away_take_nothing_from_a_limit(sim, start_program):
+    gpu = start_program({**sim.env, "GPUDEMO_SWAP_LIMIT": "1G"})
+    gpu.cuCtxSetLimit(STACK_SIZE, LIMIT)
+    gpu.upload(DATA)
+    gpu.channel.leave()
+    assert gpu.free_bytes() == 1024 * MIB - len(DATA)
 
 
 @pytest.mark.parametrize("spared", [0, 1])

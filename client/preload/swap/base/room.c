@@ -108,7 +108,7 @@ CUresult room_check_within_limit(int device, size_t bytes)
 {
     if (options.limit_bytes == 0 || device >= status_gpu_count() ||
         (bytes <= options.limit_bytes &&
-         status_get().gpus[device].movable_bytes <= options.limit_bytes - bytes))
+         status_allocated_bytes(device) <= options.limit_bytes - bytes))
         return room_check(device, bytes);
     if (current)
         current->hopeless = true;
@@ -175,7 +175,7 @@ static CUresult get_memory_info(size_t *free_bytes, size_t *total_bytes)
     struct swap_gpu own = status_get().gpus[device];
     if (free_bytes)
         *free_bytes = MIN(less(free_now + MIN(obtainable, total), own.away_bytes),
-                          less(within_limit(total), own.movable_bytes));
+                          less(within_limit(total), status_allocated_bytes(device)));
     if (total_bytes)
         *total_bytes = within_limit(total);
     return CUDA_SUCCESS;

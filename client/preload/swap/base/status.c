@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <stdatomic.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <unistd.h>
@@ -13,6 +14,7 @@
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct swap_status current;
+static uint64_t stacks_away[SWAP_MAX_GPUS];
 static struct swap_record *shared;
 static int descriptor = -1;
 static uint32_t answered;
@@ -63,6 +65,7 @@ void status_withdraw(void)
     descriptor = -1;
     shared = NULL;
     current = (struct swap_status){0};
+    memset(stacks_away, 0, sizeof(stacks_away));
 }
 
 int status_gpu_count(void)
@@ -119,11 +122,30 @@ void status_set_staying(enum swap_staying kind, uint64_t bytes)
     pthread_mutex_unlock(&lock);
 }
 
-void status_set_stacks(int device, uint64_t bytes)
+void status_set_stacks(uint64_t bytes)
 {
     pthread_mutex_lock(&lock);
-    shared->status.gpus[device].stack_bytes = current.gpus[device].stack_bytes = bytes;
+    shared->status.stack_kib = current.stack_kib = (uint32_t)(bytes >> 10);
     pthread_mutex_unlock(&lock);
+}
+
+void status_set_stacks_away(int device, uint64_t bytes)
+{
+    pthread_mutex_lock(&lock);
+    struct swap_gpu *gpu = &current.gpus[device];
+    gpu->movable_bytes += bytes - stacks_away[device];
+    gpu->away_bytes += bytes - stacks_away[device];
+    stacks_away[device] = bytes;
+    shared->status.gpus[device] = *gpu;
+    pthread_mutex_unlock(&lock);
+}
+
+uint64_t status_allocated_bytes(int device)
+{
+    pthread_mutex_lock(&lock);
+    uint64_t bytes = current.gpus[device].movable_bytes - stacks_away[device];
+    pthread_mutex_unlock(&lock);
+    return bytes;
 }
 
 void status_set_state(enum swap_state state, uint64_t host_needed_bytes, bool is_away)

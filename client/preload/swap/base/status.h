@@ -26,8 +26,12 @@ void status_add_disk(int64_t bytes);
 void status_add_staying(enum swap_staying kind, int64_t bytes);
 void status_add_host(int64_t bytes);
 void status_set_staying(enum swap_staying kind, uint64_t bytes);
-void status_set_stacks(int device, uint64_t bytes);
+void status_set_stacks(uint64_t bytes);
 void status_set_state(enum swap_state state, uint64_t host_needed_bytes, bool is_away);
+
+/* Stacks that are away count as movable and away too, but not as what the program allocated. */
+void status_set_stacks_away(int device, uint64_t bytes);
+uint64_t status_allocated_bytes(int device);
 
 /* Says, for good, that the program may reach its memory in a way that a pause would not stop. */
 void status_lose_track(void);

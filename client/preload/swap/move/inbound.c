@@ -27,6 +27,9 @@ bool inbound_has_room(struct cargo *cargo, struct move *move)
         needed += lot->region->pieces[lot->piece] ? 0 : lot->count * BLOCK_BYTES;
     if (needed == 0)
         return true;
+    /* The stacks, if they are away. */
+    needed +=
+        status_get().gpus[cargo->device].movable_bytes - status_allocated_bytes(cargo->device);
     IN_CONTEXT_OF(cargo);
     return move_check(move, driver.cuMemGetInfo(&free_bytes, &total_bytes), cargo->device) &&
            (needed <= free_bytes || move_fail(move, SWAP_NO_GPU_ROOM, 0, cargo->device));

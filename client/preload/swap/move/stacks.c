@@ -39,17 +39,13 @@ static CUresult resize(CUcontext context, size_t limit)
     return result;
 }
 
-static void count_away(int device, int64_t bytes)
-{
-    status_add_movable(device, bytes);
-    status_add_away(device, bytes);
-}
-
 void stacks_count(void)
 {
     CONTEXTS_KEPT;
+    size_t bytes = 0;
     for (int device = 0; device < status_gpu_count(); device++)
-        status_set_stacks(device, away[device].bytes ? 0 : measure(device).bytes);
+        bytes += away[device].bytes ? 0 : measure(device).bytes;
+    status_set_stacks(bytes);
 }
 
 void stacks_leave(void)
@@ -61,9 +57,9 @@ void stacks_leave(void)
             resize(found.context, 0) != CUDA_SUCCESS)
             continue;
         away[device] = found;
-        count_away(device, (int64_t)found.bytes);
-        status_set_stacks(device, 0);
+        status_set_stacks_away(device, found.bytes);
     }
+    stacks_count();
 }
 
 bool stacks_fetch(room_waiter *wait, struct move *move)
@@ -88,8 +84,7 @@ void stacks_settle(bool keep)
 {
     for (int device = 0; device < status_gpu_count(); device++) {
         if (away[device].bytes && keep) {
-            count_away(device, -(int64_t)away[device].bytes);
-            status_set_stacks(device, away[device].bytes);
+            status_set_stacks_away(device, 0);
             away[device].bytes = 0;
         } else if (away[device].bytes) {
             resize(away[device].context, 0);
