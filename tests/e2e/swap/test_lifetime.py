@@ -142,12 +142,18 @@ def test_an_exit_keeps_its_code_and_waits_for_the_step_under_way(sim, simulated,
     assert simulated.process.wait(20) == 7
 
 
-def test_an_exit_handler_that_was_set_before_cuda_started_gets_the_gpu_back(sim, workdir):
-    with Program({**sim.env, **swap_environment(workdir)}, bare=True) as gpu:
+@contextlib.contextmanager
+def synchronizing_at_exit(env, workdir):
+    with Program({**env, **swap_environment(workdir)}, bare=True) as gpu:
         gpu.evaluate("libc.on_exit(driver.cuCtxSynchronize, None)")
         gpu.cuInit(0)
         gpu.use_gpu(0)
         gpu.upload(DATA)
+        yield gpu
+
+
+def test_an_exit_handler_that_was_set_before_cuda_started_gets_the_gpu_back(sim, workdir):
+    with synchronizing_at_exit(sim.env, workdir) as gpu:
         with contextlib.closing(Channel(gpu.pid)) as channel:
             channel.leave()
             gpu.send("evaluate", "libc.exit(7)")
@@ -160,11 +166,7 @@ def test_an_exit_handler_that_was_set_before_cuda_started_gets_the_gpu_back(sim,
 def test_an_evicted_program_exits_though_a_handler_calls_a_driver_that_has_ended(
     sim, mock, workdir
 ):
-    with Program({**sim.env, **swap_environment(workdir)}, bare=True) as gpu:
-        gpu.evaluate("libc.on_exit(driver.cuCtxSynchronize, None)")
-        gpu.cuInit(0)
-        gpu.use_gpu(0)
-        gpu.upload(DATA)
+    with synchronizing_at_exit(sim.env, workdir) as gpu:
         mock.evict()
         for call in ("cuCtxPushCurrent", "cuCtxSynchronize", "cuMemCreate", "cuMemGetInfo"):
             sim.set(f"call.{call}", DEINITIALIZED)
@@ -176,11 +178,7 @@ def test_an_evicted_program_exits_though_a_handler_calls_a_driver_that_has_ended
 def test_an_evicted_program_exits_through_a_handler_that_was_set_before_cuda_started(
     either_driver, mock, workdir
 ):
-    with Program({**either_driver, **swap_environment(workdir)}, bare=True) as gpu:
-        gpu.evaluate("libc.on_exit(driver.cuCtxSynchronize, None)")
-        gpu.cuInit(0)
-        gpu.use_gpu(0)
-        gpu.upload(DATA)
+    with synchronizing_at_exit(either_driver, workdir) as gpu:
         mock.evict()
         gpu.send("evaluate", "libc.exit(7)")
         mock.send(Kind.GRANT, demand=mock.demand().demand)
